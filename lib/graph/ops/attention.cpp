@@ -37,10 +37,12 @@ Value attention(const Value& qkv, const AttentionOptions& options) {
     const std::int64_t floats_per_row = round_up(head_size, 64) * (options.kv_heads == heads ? 1 : 2) + 4;
     const Value scratch =
         g.tensor({batch * heads * round_up(length, 128) * floats_per_row + attention_spare_floats}, DType::f32);
+    const Value dqkv = g.tensor(qkv.shape);  // the GPU's kernels cannot add to a weight's gradient
     g.emit("attention_backward",
-           {in("dy", dy), in("qkv", qkv), in("y", y), in("stats", stats), lengths, random, g.gradient_into("dqkv", qkv),
+           {in("dy", dy), in("qkv", qkv), in("y", y), in("stats", stats), lengths, random, out("dqkv", dqkv),
             out("scratch", scratch)},
            attributes);
+    g.add_gradient(qkv, dqkv);
   });
   return y;
 }
