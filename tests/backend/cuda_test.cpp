@@ -259,6 +259,41 @@ TEST_CASE("attention with heads of 64 matches the CPU's") {
                   in_precision(precision, {{"train_batch_size", samples}}));
 }
 
+TEST_CASE("attention in fp32 matches the CPU's") {
+  // The last two sizes are left to the unfused kernel.
+  const auto [length, heads, kv_heads, size] = GENERATE(table<int, int, int, int>({{1, 1, 1, 4},
+                                                                                   {64, 2, 2, 64},
+                                                                                   {129, 4, 2, 20},
+                                                                                   {333, 3, 1, 64},
+                                                                                   {130, 2, 2, 68},
+                                                                                   {200, 4, 2, 128},
+                                                                                   {70, 2, 1, 132},
+                                                                                   {70, 2, 2, 10}}));
+  const auto [causal, padded, dropout] =
+      GENERATE(table<bool, bool, double>({{true, false, 0}, {false, true, 0.3}, {true, true, 0.1}, {false, false, 0}}));
+  CAPTURE(length, heads, kv_heads, size, causal, padded);
+  const AttentionOptions sizes{.heads = heads, .kv_heads = kv_heads, .causal = causal, .dropout = dropout};
+  const Model model = [&, length = length, size = size, padded = padded](Graph& g) {
+    const Value table = g.parameter("table", {50, size * (sizes.heads + 2 * sizes.kv_heads)}, Init::normal(1.5));
+    AttentionOptions options = sizes;
+    if (padded) options.lengths = g.indices("lengths", {});
+    return mean(activate(attention(embedding(table, g.indices("tokens", {length})), options), Activation::square));
+  };
+  compare_kernels(model, RandomIndices({{"tokens", length, 0, 50}, {"lengths", 1, 1, length}}),
+                  {{"train_batch_size", 3}});
+}
+
+TEST_CASE("attention over a weight adds to that weight's gradient") {
+  const Model model = [](Graph& g) {
+    const Value qkv = g.parameter("qkv", {1, 70, 3 * 64}, Init::normal(1));
+    const auto loss = [&](bool causal) {
+      return mean(activate(attention(qkv, {.heads = 1, .causal = causal}), Activation::square));
+    };
+    return loss(true) + loss(false);
+  };
+  compare_kernels(model, RandomIndices({}), in_precision(GENERATE("fp32", "bf16"), {{"train_batch_size", 1}}));
+}
+
 TEST_CASE("a product and its activation match the CPU's") {
   // The last has more patches than the GPU has multiprocessors.
   const auto [rows, width, hidden] =

@@ -1,6 +1,6 @@
 ds_backend_module(cuda
-  attention.cu attention_unfused.cu elementwise.cu embedding.cu image.cu loss.cu norm.cu optimizer.cu portable.cu
-  quantize.cu
+  attention.cu attention_fp32.cu attention_unfused.cu elementwise.cu embedding.cu image.cu loss.cu norm.cu optimizer.cu
+  portable.cu quantize.cu
   attention_cudnn.cpp backend.cpp collectives.cpp executor.cpp gemm.cpp host_calls.cpp linear.cpp)
 target_include_directories(ds_cuda SYSTEM PRIVATE ${DS_CUDNN_INCLUDE} ${DS_CUDNN_FRONTEND_INCLUDE} ${DS_NCCL_INCLUDE})
 target_link_libraries(ds_cuda PRIVATE ds_host CUDA::cudart_static CUDA::cublasLt CUDA::cuda_driver CUDA::nvrtc

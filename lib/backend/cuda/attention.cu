@@ -1,4 +1,4 @@
-// Chooses among the three kinds of attention: our own for the H100, cuDNN's, and the unfused one.
+// Chooses among the kinds of attention: our own for the H100 and for fp32, cuDNN's, and the unfused one.
 #include "backend/cuda/attention.hpp"
 #include "backend/cuda/hopper/kernels.hpp"
 #include "backend/cuda/launch.cuh"
@@ -80,6 +80,7 @@ void add_attention_kernels(KernelTable& table, Context& context) {
   table["attention"] = table["attention_backward"] = [=, &context](const Call& call) -> Kernel {
     const AttentionOperands op(call);
     if (Kernel own = on_hopper(call, {})) return own;
+    if (Kernel own = fp32_attention(context, op, stream_of(call))) return own;
     if (std::optional<Kernel> kernel = fused->make(op, call)) return *kernel;
     return unfused_attention(context, op, stream_of(call));
   };

@@ -5,6 +5,8 @@
 namespace ds::cuda {
 
 Kernel unfused_attention(const Context& context, const AttentionOperands& op, cudaStream_t stream);
+// Nothing for heads that are too wide, or that 4 does not divide. Its statistics and its mask are the unfused kernel's.
+Kernel fp32_attention(const Context& context, const AttentionOperands& op, cudaStream_t stream);
 
 // cuDNN's fused attention, forward or backward as the operands say.
 class FusedAttention {

@@ -1,4 +1,4 @@
-// Attention from matrix products and a softmax, for what cuDNN lacks: fp32, GPUs before Ampere, odd head sizes.
+// Attention from matrix products and a softmax, for what no fused kernel takes: older GPUs, odd head sizes.
 // It takes one sample at a time, all key/value heads together, and as many queries as the workspace holds.
 #include "backend/cuda/attention.hpp"
 #include "backend/cuda/gemm.hpp"
