@@ -79,7 +79,7 @@ class Backend {
   virtual void copy(void* to, const void* from, std::int64_t bytes) = 0;
   virtual MarkerPtr mark() = 0;
   // May overwrite the arena, the stash and the gradient accumulators, to time kernels.
-  virtual std::unique_ptr<Executable> prepare(const Program& program, const MemoryPlan& plan,
+  virtual std::shared_ptr<Executable> prepare(const Program& program, const MemoryPlan& plan,
                                               const Addresses& addresses, const PrepareOptions& options) = 0;
 };
 

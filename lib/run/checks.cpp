@@ -75,7 +75,7 @@ void check_all_reduce(World& world) {
   Addresses addresses{.locations = &memory.locations};
   addresses.bases[Space::device_arena] = arena.get();
   const KernelTable none;
-  const std::unique_ptr<Executable> sum = backend.prepare(program, memory, addresses, {&none});
+  const std::shared_ptr<Executable> sum = backend.prepare(program, memory, addresses, {&none});
 
   std::vector<float> values(count);
   for (std::int64_t i = 0; i < count; ++i) values[i] = static_cast<float>(i % 251 + world.rank() % 2);

@@ -31,7 +31,7 @@ class BoundProgram {
   std::vector<Input> used_inputs_;
   Addresses addresses_;
   std::byte* step_inputs_;
-  std::unique_ptr<Executable> executable_;
+  std::shared_ptr<Executable> executable_;
   std::array<Slot, 3> slots_;
   std::size_t turn_ = 0;
 };

@@ -72,7 +72,7 @@ class DeviceState {
   const Layout& layout_;
   std::uint64_t seed_;
   BySpace<Memory> memory_;
-  std::unique_ptr<Executable> host_update_;
+  std::shared_ptr<Executable> host_update_;
   std::set<std::string> has_values_;
   bool ready_ = false;
   bool update_is_due_ = false;

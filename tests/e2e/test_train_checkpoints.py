@@ -12,7 +12,7 @@ import time
 import gpt2_case as case
 import numpy as np
 import pytest
-from training import REFERENCES, ROOT, Trainer, assert_same_run, from_step, parallel, zero
+from training import DS_TRAIN, REFERENCES, ROOT, Job, Trainer, assert_same_run, from_step, parallel, start_ranks, zero
 
 ENDLESS = 10**9
 
@@ -229,6 +229,17 @@ def test_a_rank_does_not_wait_for_a_dead_peer(train, save):
     result = job.finish()
     assert result.codes == [1, -9]
     assert "connection to another rank was lost" in result.output
+
+
+@pytest.mark.parametrize("caught_past", ["step", "engine", "world"])
+@pytest.mark.parametrize("keys", [{"stage": 3}, {"stage": 2, "offload_optimizer": {"device": "cpu"}}], ids=str)
+@pytest.mark.parametrize("train", ["cuda"], indirect=True)
+def test_a_program_can_catch_the_death_of_a_peer_and_go_on(train, tmp_path, keys, caught_past):
+    """Freeing a graph or memory waits for the device, on which the collective with the dead rank still runs."""
+    command = [DS_TRAIN.parents[1] / "tests/survivor", caught_past, json.dumps(keys)]
+    train.jobs.append(Job(start_ranks(command, 2, tmp_path), tmp_path / "none"))
+    result = train.jobs[-1].finish()
+    assert result.codes == [0, 9] and "connection to another rank was lost" in result.output
 
 
 @pytest.mark.parametrize(("killed", "waiting"), [(2, 0), (0, 2)])

@@ -90,14 +90,14 @@ class CpuBackend : public Backend {
   void copy(void* to, const void* from, std::int64_t bytes) override { std::memcpy(to, from, bytes); }
   MarkerPtr mark() override { return std::make_shared<Moment>(); }
 
-  std::unique_ptr<Executable> prepare(const Program& program, const MemoryPlan&, const Addresses& addresses,
+  std::shared_ptr<Executable> prepare(const Program& program, const MemoryPlan&, const Addresses& addresses,
                                       const PrepareOptions& options) override {
     std::vector<Kernel> kernels;
     kernels.reserve(program.instructions.size());
     for (const Instruction& instruction : program.instructions) {
       kernels.push_back(make_kernel({instruction, addresses}, kernels_, *options.custom_kernels, "the CPU"));
     }
-    return std::make_unique<Sequence>(std::move(kernels));
+    return std::make_shared<Sequence>(std::move(kernels));
   }
 
  private:

@@ -74,7 +74,9 @@ class CudaBackend : public Backend {
         check(cudaMemcpyAsync(y.data, x.data, x.count() * size_of(x.dtype), cudaMemcpyDefault, stream));
       };
     };
-    if (peers.size > 1) communicators_.emplace(peers).add_kernels(kernels_);
+    if (peers.size == 1) return;
+    communicators_ = std::make_shared<Communicators>(peers);
+    communicators_->add_kernels(kernels_);
   }
 
   ~CudaBackend() override {
@@ -112,7 +114,7 @@ class CudaBackend : public Backend {
       fail("CUDA out of memory: cannot allocate {} on {}", format_bytes(bytes), context_.device.name);
     }
     check(cudaMemsetAsync(data, 0, bytes, streams_[0]));
-    return {static_cast<std::byte*>(data), releasing([](void* memory) { cudaFree(memory); })};
+    return freed_unless_stuck(Memory(static_cast<std::byte*>(data), cudaFree));
   }
 
   // cudaMallocHost takes small pages one by one, which for a checkpoint's gigabytes is several times slower.
@@ -126,7 +128,7 @@ class CudaBackend : public Backend {
       cudaDeviceSynchronize();
       cudaHostUnregister(data);
     };
-    return {pages.get(), releasing(release)};
+    return freed_unless_stuck(Memory(pages.get(), release));
   }
 
   Memory allocate_on_disk(const std::string& folder, std::int64_t bytes) override {
@@ -141,11 +143,9 @@ class CudaBackend : public Backend {
     check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, streams_[0]));
   }
 
-  MarkerPtr mark() override {
-    return std::make_shared<StreamMarker>(streams_[0], communicators_ ? &*communicators_ : nullptr, host_calls_);
-  }
+  MarkerPtr mark() override { return std::make_shared<StreamMarker>(streams_[0], communicators_.get(), host_calls_); }
 
-  std::unique_ptr<Executable> prepare(const Program& program, const MemoryPlan& plan, const Addresses& addresses,
+  std::shared_ptr<Executable> prepare(const Program& program, const MemoryPlan& plan, const Addresses& addresses,
                                       const PrepareOptions& options) override {
     context_.deterministic = options.deterministic;
     for (const Space space : {Space::device_arena, Space::device_stash})
@@ -158,19 +158,20 @@ class CudaBackend : public Backend {
                             ? host_calls_.make(call)
                             : make_kernel(call, kernels_, *options.custom_kernels, "the GPU"));
     }
-    return std::make_unique<GraphExecutor>(program, plan, std::move(kernels), streams_, entering_collectives_);
+    return freed_unless_stuck(
+        std::make_shared<GraphExecutor>(program, plan, std::move(kernels), streams_, entering_collectives_));
   }
 
  private:
   static constexpr int oldest_supported = CUDART_VERSION >= 13000 ? 75 : 70;
 
-  // Freeing waits for the device, which never ends a collective whose peer is gone. So while an error unwinds in a job
-  // of several ranks, memory is left to the end of the process.
-  std::function<void(std::byte*)> releasing(std::function<void(void*)> release) const {
-    return [release = std::move(release), has_peers = communicators_.has_value()](std::byte* data) {
-      static auto* const abandoned = new std::vector<std::function<void(void*)>>;
-      has_peers&& std::uncaught_exceptions() > 0 ? abandoned->push_back(release) : release(data);
-    };
+  template <class T>
+  std::shared_ptr<T> freed_unless_stuck(std::shared_ptr<T> resource) const {
+    T* pointer = resource.get();
+    return {pointer, [resource = std::move(resource), weak = std::weak_ptr(communicators_)](T*) mutable {
+              if (const auto communicators = weak.lock()) communicators->keep_if_stuck(resource);
+              resource.reset();
+            }};
   }
 
   int ordinal_ = 0;
@@ -179,7 +180,7 @@ class CudaBackend : public Backend {
   Memory workspace_;
   KernelTable kernels_;
   HostCalls host_calls_;
-  std::optional<Communicators> communicators_;
+  std::shared_ptr<Communicators> communicators_;
   std::function<void(int)> entering_collectives_;
 };
 

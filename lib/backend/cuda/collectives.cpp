@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <numeric>
+#include <thread>
 
 #include "base/error.hpp"
 
@@ -23,6 +24,12 @@ void check_nccl(ncclResult_t status, ncclComm_t communicator = nullptr) {
   if (status == ncclSuccess) return;
   fail("{}NCCL error: {}. {}", status == ncclRemoteError ? "the connection to another rank was lost: " : "",
        ncclGetErrorString(status), ncclGetLastError(communicator));
+}
+
+ncclResult_t status_of(ncclComm_t communicator) {
+  ncclResult_t status = ncclSuccess;
+  if (const ncclResult_t asked = ncclCommGetAsyncError(communicator, &status); asked != ncclSuccess) return asked;
+  return status == ncclInProgress ? ncclSuccess : status;
 }
 
 struct Arguments {
@@ -49,13 +56,31 @@ Communicators::Communicators(Peers peers) : peers_(std::move(peers)) {
   connect(everyone);
 }
 
-// While an error unwinds, peers may be gone or waiting, and an orderly end would wait with them. So would aborting one
-// communicator while another's kernel runs. The map's order is the same on all ranks.
+// An orderly end would wait with the peers, and so would aborting one communicator while another's kernel runs. The
+// map's order is the same on all ranks.
 Communicators::~Communicators() {
-  const bool aborts = std::uncaught_exceptions() > 0, together = aborts && communicators_.size() > 1;
+  // NCCL's end waits until the graphs that use it are freed, which waits until an abort has stopped their kernels.
+  int device = 0;
+  cudaGetDevice(&device);
+  const std::jthread freeing([&] {
+    cudaSetDevice(device);
+    kept_.clear();
+  });
+  const bool aborts = may_be_stuck(), together = aborts && communicators_.size() > 1;
   if (together) ncclGroupStart();
   for (const auto& entry : communicators_) aborts ? ncclCommAbort(entry.second) : ncclCommDestroy(entry.second);
   if (together) ncclGroupEnd();
+}
+
+// While an error of any kind unwinds, peers may be gone or waiting.
+bool Communicators::may_be_stuck() const {
+  return std::uncaught_exceptions() > 0 ||
+         std::ranges::any_of(communicators_, [](const auto& entry) { return status_of(entry.second) != ncclSuccess; });
+}
+
+void Communicators::keep_if_stuck(const std::shared_ptr<void>& resource) {
+  const std::lock_guard lock(mutex_);
+  if (may_be_stuck()) kept_.push_back(resource);
 }
 
 void Communicators::connect(const std::vector<int>& group) {
@@ -79,11 +104,7 @@ void Communicators::connect(const std::vector<int>& group) {
 
 void Communicators::check_health() {
   const std::lock_guard lock(mutex_);
-  for (const auto& entry : communicators_) {
-    ncclResult_t status = ncclSuccess;
-    check_nccl(ncclCommGetAsyncError(entry.second, &status), entry.second);
-    if (status != ncclInProgress) check_nccl(status, entry.second);
-  }
+  for (const auto& entry : communicators_) check_nccl(status_of(entry.second), entry.second);
 }
 
 void Communicators::add_kernels(KernelTable& table) {

@@ -21,11 +21,17 @@ class Communicators {
   void add_kernels(KernelTable& table);
   // A collective whose peer has gone never ends, so whoever waits for one must ask. Any thread may.
   void check_health();
+  // Freeing memory or a graph waits for the device, and so for such a collective. If there may be one, this keeps
+  // `resource` until the collectives have been aborted. Any thread may call it.
+  void keep_if_stuck(const std::shared_ptr<void>& resource);
 
  private:
+  bool may_be_stuck() const;
+
   Peers peers_;
-  std::mutex mutex_;  // for changes to the map
+  std::mutex mutex_;  // for changes to what follows
   std::map<std::vector<int>, ncclComm_t> communicators_;
+  std::vector<std::shared_ptr<void>> kept_;
 };
 
 }  // namespace ds::cuda
