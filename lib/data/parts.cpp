@@ -45,17 +45,27 @@ std::vector<Part> part_of_each(const std::vector<std::string>& paths) {
   for (const std::string& path : paths) shared = {shared.begin(), std::ranges::mismatch(shared, path).in1};
   std::vector<std::vector<Part>> named;
   named.reserve(paths.size());
-  for (const std::string& path : paths) named.push_back(parts_named_by(path.substr(shared.rfind('/') + 1)));
+  bool in_training_folders = true;
+  for (const std::string& path : paths) {
+    const std::string own = path.substr(shared.rfind('/') + 1);
+    named.push_back(parts_named_by(own));
+    const std::vector<Part> of_folder = parts_named_by(own.substr(0, own.rfind('/') + 1));
+    in_training_folders &= !of_folder.empty() && of_folder.back() == Part::training;
+  }
   const auto has_training = [](const std::vector<Part>& parts) {
     return std::ranges::count(parts, Part::training) > 0;
   };
-  std::vector<Part> parts = first_of_each(named);
-  if (has_training(parts)) return parts;
-  // The first word may belong to the data's own name, as in code_eval_train and code_eval_test.
-  for (std::vector<Part>& own : named) {
-    if (own.size() > 1) own.erase(own.begin());
+  std::vector<Part> by_first_word = first_of_each(named);
+  if (has_training(by_first_word)) return by_first_word;
+  // The first words may belong to the data's own name, as in code_eval_train and code_eval_test.
+  const auto has_another = [](const std::vector<Part>& own) { return own.size() > 1; };
+  while (in_training_folders ? std::ranges::all_of(named, has_another) : std::ranges::any_of(named, has_another)) {
+    for (std::vector<Part>& own : named) {
+      if (has_another(own)) own.erase(own.begin());
+    }
+    if (has_training(first_of_each(named))) return first_of_each(named);
   }
-  return has_training(first_of_each(named)) ? first_of_each(named) : parts;
+  return by_first_word;
 }
 
 }  // namespace

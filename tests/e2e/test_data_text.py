@@ -61,6 +61,8 @@ def test_a_folders_held_out_part_is_not_trained_on(read, tmp_path):
         ("train", "valid", "README"),
         ("train1", "test1"),
         ("code_eval_train", "code_eval_test"),
+        ("train_test_split_train", "train_test_split_test"),
+        ("training_data", "training_data_test"),
         ("train_eval", "eval"),
         ("dev_train", "test"),
     ],
@@ -78,6 +80,15 @@ def test_a_training_folder_is_taken_whole_whatever_its_files_are_called(read, tm
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(name)
     assert read.tokens(data) == ended("train/dev_forum.txt", "train/unit_test.txt")
+
+
+@pytest.mark.parametrize("data", [".", "*/train", "*/train/*"])
+def test_several_training_folders_are_taken_whole(read, tmp_path, data):
+    names = ("de/train/wiki.txt", "en/train/dev_forum.txt")
+    for name in names:
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(name)
+    assert read.tokens(data) == ended(*names)
 
 
 def test_a_file_that_is_both_trained_on_and_scored_is_named(read, tmp_path):
