@@ -71,31 +71,34 @@ std::size_t closing_quote(std::string_view text) {
   fail("the quote {} is not closed on its line", text[0]);
 }
 
-std::string_view before_comment(std::string_view text) {
-  return text.substr(0, std::min(text.find(" #"), text.find("\t#")));
-}
+bool starts_with_comment(std::string_view text) { return text.starts_with(" #") || text.starts_with("\t#"); }
 
-// The first double quote that a shell would take to open a pair, if there is one before the comment.
-std::size_t opening_quote(std::string_view text) {
+// Where the comment starts or, outside JSON, a double quote that a shell would take to open a pair.
+std::size_t end_of_plain_text(std::string_view text, bool is_json) {
   constexpr auto none = std::string_view::npos;
-  const std::size_t end = before_comment(text).size();
-  for (std::size_t at = 0; at < end; ++at) {
-    if (text[at] == '"') return at == text.rfind('"') ? none : at;
-    const std::size_t last_skipped = text[at] == '\\'                    ? at + 1
-                                     : text[at] == '\''                  ? text.find('\'', at + 1)
+  const auto is_letter = [&](std::size_t at) {
+    return at < text.size() && std::isalpha(static_cast<unsigned char>(text[at])) != 0;
+  };
+  bool in_string = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '"' && !is_json && at != text.rfind('"')) return at;
+    if (text[at] == '"' && is_json) in_string = !in_string;
+    if (!in_string && starts_with_comment(text.substr(at))) return at;
+    const bool opens_single = text[at] == '\'' && !in_string && !(is_letter(at - 1) && is_letter(at + 1));
+    const std::size_t last_skipped = text[at] == '\\' && !starts_with_comment(text.substr(at + 1)) ? at + 1
+                                     : opens_single                      ? text.find('\'', at + 1)
                                      : text.substr(at).starts_with("${") ? text.find('}', at)
-                                                                         : at;
-    if (last_skipped == none) return none;
-    at = last_skipped;
+                                                                         : none;
+    if (last_skipped != none) at = last_skipped;
   }
-  return none;
+  return text.size();
 }
 
 // JSON keeps its quotes, and so do a lone double quote and apostrophes inside a value.
 Pieces read_value(std::string_view raw) {
   Pieces pieces;
-  if (trim(before_comment(raw)).empty()) return pieces;
   std::string_view text = trim(raw);
+  if (text.starts_with('#') && !raw.starts_with('#')) return pieces;
   const bool is_json = text.starts_with('{') || text.starts_with('[');
   while (true) {
     while (text.starts_with('"') || text.starts_with('\'')) {
@@ -107,14 +110,12 @@ Pieces read_value(std::string_view raw) {
       }
       text.remove_prefix(close + 1);
     }
-    const std::size_t open = opening_quote(text);
-    if (is_json || open == std::string_view::npos) break;
-    read_expanding(text.substr(0, open), false, pieces);
-    text.remove_prefix(open);
+    const std::string_view plain = text.substr(0, end_of_plain_text(text, is_json));
+    text.remove_prefix(plain.size());
+    const bool is_last = !text.starts_with('"');
+    read_expanding(is_last ? plain.substr(0, plain.find_last_not_of(" \t") + 1) : plain, false, pieces);
+    if (is_last) return pieces;
   }
-  text = before_comment(text);
-  read_expanding(text.substr(0, text.find_last_not_of(" \t") + 1), false, pieces);
-  return pieces;
 }
 
 // Messages never quote the line, which may hold a secret.

@@ -32,6 +32,9 @@ TEST_CASE(".deepspeed_env as people write it") {
   CHECK(value_of(R"(A=it's 5" wide)") == R"(it's 5" wide)");
   for (const std::string kept : {R"(--cfg='{"k":1}')", R"(-DNAME=\"x\")", R"(--name='"a b"')"})
     CHECK(value_of("A=" + kept) == kept);
+  CHECK(value_of(R"(A=--note=don't --x="a #b" # isn't)") == "--note=don't --x=a #b");
+  for (const std::string kept : {R"(--cfg='{"k":"a #b"}')", R"({"k":"a \" #b"})", "it's", "#1", R"(C:\)"})
+    CHECK(value_of("A=" + kept + " # isn't") == kept);
   CHECK(value_of(R"(A=["$H"])") == R"(["host"])");
   CHECK(value_of("A=1\nA=$A$A") == "11");
   CHECK(value_of(R"(A={"k": 'v'} `id`)") == R"({"k": 'v'} `id`)");
