@@ -151,6 +151,10 @@ TEST_CASE("auto is filled from the arguments, or as the Hugging Face Trainer wou
   CHECK_FALSE(with(R"("optimizer": {"type": "Muon", "params": {"lr": 0}})" + peak).optimizer.vector_lr);
   CHECK(with(R"("optimizer": {"type": "Muon", "params": {"muon_lr": 1, "adam_lr": 1}})" + peak).optimizer.vector_lr ==
         1);
+  const std::string group =
+      R"("optimizer": {"type": "SGD", "params": {"lr": 0}}, "parameter_groups": [{"match": "a", "lr": 1}])";
+  CHECK_THROWS_WITH(with(group), Mentions("which is 0"));
+  CHECK(with(group + peak).groups.at(0).lr == 1);
   CHECK_THROWS_WITH(with(R"("scheduler": {"type": "LRRangeTest"})", {.learning_rate = 0.5}),
                     Mentions("leave out --learning_rate"));
 }

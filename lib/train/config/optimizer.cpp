@@ -70,7 +70,6 @@ void read_groups(Section& top, Config& config) {
     ParameterGroup group{.patterns = section.texts("match"), .frozen = section.boolean("frozen", false)};
     if (section.has("weight_decay")) group.weight_decay = section.number("weight_decay", 0, not_negative);
     if (section.has("lr")) group.lr = section.number("lr", 0, not_negative);
-    if (group.lr && config.optimizer.lr == 0) section.error("lr", "is relative to the optimizer's lr, which is 0");
     config.groups.push_back(std::move(group));
   }
 }

@@ -133,6 +133,9 @@ void read_schedule(Section& top, const Arguments& arguments, Config& config) {
   }
   if (config.optimizer.lr == 0 && config.optimizer.vector_lr > 0)
     top.error("optimizer", "has an adam_lr that is relative to its lr, which is 0");
+  if (config.optimizer.lr == 0 &&
+      std::ranges::any_of(config.groups, [](const auto& group) { return group.lr.has_value(); }))
+    top.error("parameter_groups", "has an lr that is relative to the optimizer's, which is 0");
   if (config.schedule) return;
   config.schedule = [=](std::int64_t update) {
     return Scheduled{static_cast<float>(curve(static_cast<double>(update)))};
