@@ -273,6 +273,9 @@ def test_no_ssh_on_one_node_runs_here(hosts):
     (hosts.cwd / "hosts").write_text("worker-1 slots=2\nworker-2 slots=2\n")
     result = hosts.run("dslaunch", "-H", "hosts", "--no_ssh", "--num_nodes=1", "hostname", check=True)
     assert one_line_each(result.stdout) == ["worker-0"] * 2
+    elastic = ["--elastic_training", "--max_elastic_nodes=2"]
+    result = hosts.run("dslaunch", "-H", "hosts", "--no_ssh", "--num_nodes=1", *elastic, "hostname")
+    assert result.returncode != 0 and "cannot use 2 hosts" in result.stderr
 
 
 @pytest.mark.parametrize("homes", ["shared", "separate"])

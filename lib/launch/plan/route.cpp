@@ -104,6 +104,8 @@ void plan_route(Plan& plan, const Flags& flags, const Environment& environment, 
   route.no_ssh = flags.has("no_ssh") && !plan.meeting;
   route.agent_prefix = words_for("--agent_prefix", flags.text("agent_prefix").value_or(""));
   const auto& hosts = plan.allocation.hosts;
+  if (route.no_ssh && hosts.size() > 1)
+    refuse("--no_ssh with one node cannot use {} hosts; check the node counts", hosts.size());
   if (const auto name = flags.text("launcher")) {
     route.launcher = launcher_named(*name);
     route.origin = "--launcher";
