@@ -75,4 +75,6 @@ bool Filter::names_slots(const std::string& host) const {
 
 bool Filter::lists_slots(const std::string& host) const { return including_ && names_slots(host); }
 
+bool Filter::excludes_slots(const std::string& host) const { return !including_ && names_slots(host); }
+
 }  // namespace ds

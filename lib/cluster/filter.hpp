@@ -25,11 +25,13 @@ class Filter {
   std::vector<Host> hosts(const std::vector<Host>& all) const;
   // The slots that stay of a host's `count`, ascending. An include may name any of its `devices`, even past `count`.
   std::vector<int> slots(const std::string& host, int count, int devices) const;
-  bool names_slots(const std::string& host) const;
+  bool excludes_slots(const std::string& host) const;
   // Whether the slots that stay do not depend on how many the host has.
   bool lists_slots(const std::string& host) const;
 
  private:
+  bool names_slots(const std::string& host) const;
+
   Filter(bool including, std::string_view text);
 
   bool including_ = false;

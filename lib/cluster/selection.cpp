@@ -80,7 +80,8 @@ std::vector<std::string> allowed_devices(const Hardware& hardware, const Selecti
 }
 
 bool needs_hardware(const Host& host, const Selection& selection) {
-  if (selection.count != Count::slots) return selection.count != Count::fixed;
+  if (selection.count == Count::fixed) return !host.slots && selection.filter.excludes_slots(host.name);
+  if (selection.count != Count::slots) return true;
   return !host.slots && !selection.filter.lists_slots(host.name) &&
          (selection.dialect == Dialect::deepspeed || selection.filter);
 }
@@ -91,8 +92,8 @@ Share share_of(const Host& host, const Hardware& hardware, const Selection& sele
   const int limit = static_cast<int>(allowed.size());
   const Counted wanted = count_workers(host, hardware, selection, limit, list ? "CUDA_VISIBLE_DEVICES" : "its GPUs");
 
-  // Beside a number of workers, a filter still takes its slots from all that the host has.
-  const bool from_all = selection.count == Count::fixed && selection.filter.names_slots(host.name);
+  // Beside a number of workers, an exclude still takes its slots from all that the host has.
+  const bool from_all = selection.count == Count::fixed && selection.filter.excludes_slots(host.name);
   const int offered = from_all ? host.slots.value_or(limit > 0 ? limit : wanted.workers) : wanted.workers;
   // A host without GPUs, whose slots nobody stated, has whatever slots an include names.
   const std::vector<int> slots =

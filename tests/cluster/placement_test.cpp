@@ -47,6 +47,15 @@ std::string show(const Identity& self) {
 
 }  // namespace
 
+TEST_CASE("beside a number of workers, only an exclude of slots makes a host's GPUs matter") {
+  Selection selection = num_gpus(3);
+  selection.filter = Filter::exclude("a:1");
+  CHECK(needs_hardware({.name = "a"}, selection));
+  CHECK_FALSE(needs_hardware({.name = "b"}, selection));
+  selection.filter = Filter::include("a:0,2,3");
+  CHECK_FALSE(needs_hardware({.name = "a"}, selection));
+}
+
 TEST_CASE("--include and --exclude") {
   CHECK(included("b:3,0") == "b:0,3");
   CHECK(included("b:1@a:2") == "a:2 b:1");

@@ -83,6 +83,8 @@ def test_the_callers_conda_does_not_override_a_script_or_a_container(here, flag)
 def test_a_number_of_workers_may_agree_with_a_filter(here, fake_gpus):
     command = ["dslaunch", "--nproc_per_node=3", "-e", "localhost:1", "printenv", "CUDA_VISIBLE_DEVICES"]
     assert here.run(*command, env=fake_gpus(4), check=True).stdout.split()[1::2] == ["0,2,3"] * 3
+    command = ["dslaunch", "--nproc_per_node=2", "-i", "localhost:0,1", "--oversubscribe", "printenv", "RANK"]
+    assert sorted(here.run(*command, env=fake_gpus(1), check=True).stdout.split()[1::2]) == ["0", "1"]
 
 
 def test_a_file_in_the_directory_does_not_shadow_a_program_on_the_path(here):
