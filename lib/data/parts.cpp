@@ -12,11 +12,12 @@ namespace {
 
 enum class Part : std::uint8_t { training, validation, test };
 
-std::vector<Part> parts_named_by(const std::string& path) {
-  static const std::map<std::string_view, Part> parts = {{"train", Part::training},        {"training", Part::training},
-                                                         {"val", Part::validation},        {"valid", Part::validation},
-                                                         {"validation", Part::validation}, {"dev", Part::validation},
-                                                         {"eval", Part::validation},       {"test", Part::test}};
+const std::map<std::string_view, Part> part_words = {{"train", Part::training},        {"training", Part::training},
+                                                     {"val", Part::validation},        {"valid", Part::validation},
+                                                     {"validation", Part::validation}, {"dev", Part::validation},
+                                                     {"eval", Part::validation},       {"test", Part::test}};
+
+std::vector<Part> parts_named_by(std::string_view path) {
   std::string name = lower(path);
   std::vector<Part> named;
   if (name.find("data_batch_") != std::string::npos) named.push_back(Part::training);
@@ -24,7 +25,7 @@ std::vector<Part> parts_named_by(const std::string& path) {
   std::ranges::replace_if(
       name, [](unsigned char letter) { return std::isalpha(letter) == 0; }, ' ');
   for (const std::string_view word : words(name)) {
-    if (const auto found = parts.find(word); found != parts.end()) named.push_back(found->second);
+    if (const auto found = part_words.find(word); found != part_words.end()) named.push_back(found->second);
   }
   return named;
 }
@@ -39,33 +40,49 @@ std::vector<Part> first_of_each(const std::vector<std::vector<Part>>& named) {
   return std::ranges::adjacent_find(parts, std::not_equal_to()) == parts.end() ? std::vector<Part>{} : parts;
 }
 
-std::vector<Part> part_of_each(const std::vector<std::string>& paths) {
-  if (paths.empty()) return {};
-  std::string_view shared = paths[0];
-  for (const std::string& path : paths) shared = {shared.begin(), std::ranges::mismatch(shared, path).in1};
-  std::vector<std::vector<Part>> named;
-  named.reserve(paths.size());
-  bool in_training_folders = true;
-  for (const std::string& path : paths) {
-    const std::string own = path.substr(shared.rfind('/') + 1);
-    named.push_back(parts_named_by(own));
-    const std::vector<Part> of_folder = parts_named_by(own.substr(0, own.rfind('/') + 1));
-    in_training_folders &= !of_folder.empty() && of_folder.back() == Part::training;
-  }
-  const auto has_training = [](const std::vector<Part>& parts) {
-    return std::ranges::count(parts, Part::training) > 0;
-  };
+bool has_training(const std::vector<Part>& parts) { return std::ranges::count(parts, Part::training) > 0; }
+
+std::vector<Part> by_words(const std::vector<std::string_view>& names) {
+  std::vector<std::vector<Part>> named(names.size());
+  std::ranges::transform(names, named.begin(), parts_named_by);
   std::vector<Part> by_first_word = first_of_each(named);
   if (has_training(by_first_word)) return by_first_word;
   // The first words may belong to the data's own name, as in code_eval_train and code_eval_test.
   const auto has_another = [](const std::vector<Part>& own) { return own.size() > 1; };
-  while (in_training_folders ? std::ranges::all_of(named, has_another) : std::ranges::any_of(named, has_another)) {
+  while (std::ranges::any_of(named, has_another)) {
     for (std::vector<Part>& own : named) {
       if (has_another(own)) own.erase(own.begin());
     }
     if (has_training(first_of_each(named))) return first_of_each(named);
   }
   return by_first_word;
+}
+
+// Of each path's outermost folder whose whole name is such a word. Nothing, unless all have one.
+std::vector<Part> by_folders(const std::vector<std::string_view>& paths) {
+  std::vector<Part> parts;
+  for (const std::string_view path : paths) {
+    const std::string folders = lower(path.substr(0, path.rfind('/') + 1));
+    const auto names = split(folders, '/');
+    const auto found = std::ranges::find_if(names, [](std::string_view name) { return part_words.contains(name); });
+    if (found == names.end()) return {};
+    parts.push_back(part_words.at(*found));
+  }
+  return parts;
+}
+
+std::vector<Part> part_of_each(const std::vector<std::string>& paths) {
+  if (paths.empty()) return {};
+  std::string_view shared = paths[0];
+  for (const std::string& path : paths) shared = {shared.begin(), std::ranges::mismatch(shared, path).in1};
+  std::vector<std::string_view> names(paths.begin(), paths.end());
+  for (std::string_view& name : names) name.remove_prefix(shared.rfind('/') + 1);
+  std::vector<Part> parts = by_folders(names);
+  if (!has_training(parts)) return by_words(names);
+  if (std::ranges::count(parts, Part::training) < std::ssize(parts)) return parts;
+  // Several training folders count as one.
+  for (std::string_view& name : names) name.remove_prefix(name.rfind('/') + 1);
+  return by_words(names);
 }
 
 }  // namespace

@@ -91,6 +91,21 @@ def test_several_training_folders_are_taken_whole(read, tmp_path, data):
     assert read.tokens(data) == ended(*names)
 
 
+@pytest.mark.parametrize(
+    ("taken", "held_out"),
+    [
+        (["books_train/data", "wiki_train/train"], ["books_train/valid", "wiki_train/valid"]),
+        (["code_eval/train/a", "wiki/train/b"], ["code_eval/test/a", "wiki/test/b"]),
+        (["de/train/train", "en/train/train"], ["de/train/valid", "en/train/valid"]),
+    ],
+)
+def test_held_out_text_is_told_across_folders(read, tmp_path, taken, held_out):
+    for name in taken + held_out:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"{name}.txt").write_text(name)
+    assert read.tokens(".") == ended(*taken)
+
+
 def test_a_file_that_is_both_trained_on_and_scored_is_named(read, tmp_path):
     for name in ("train.txt", "valid.txt"):
         (tmp_path / name).write_text(name)
