@@ -73,20 +73,28 @@ std::size_t closing_quote(std::string_view text) {
 
 bool starts_with_comment(std::string_view text) { return text.starts_with(" #") || text.starts_with("\t#"); }
 
+// The single quote that closes the one at `open`, unless either looks like an apostrophe of prose.
+std::size_t partner_of(std::string_view text, std::size_t open) {
+  constexpr auto none = std::string_view::npos;
+  const auto in_word = [&](std::size_t at) {
+    return at < text.size() && (is_name_character(text[at]) || static_cast<unsigned char>(text[at]) > 127);
+  };
+  const std::size_t close = text.find('\'', open + 1);
+  if (close == none || (in_word(close - 1) && in_word(close + 1))) return none;
+  const std::string_view inside = text.substr(open, close - open);
+  return in_word(open - 1) && std::min(inside.find(" #"), inside.find("\t#")) != none ? none : close;
+}
+
 // Where the comment starts or, outside JSON, a double quote that a shell would take to open a pair.
 std::size_t end_of_plain_text(std::string_view text, bool is_json) {
   constexpr auto none = std::string_view::npos;
-  const auto is_letter = [&](std::size_t at) {
-    return at < text.size() && std::isalpha(static_cast<unsigned char>(text[at])) != 0;
-  };
   bool in_string = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == '"' && !is_json && at != text.rfind('"')) return at;
-    if (text[at] == '"' && is_json) in_string = !in_string;
-    if (!in_string && starts_with_comment(text.substr(at))) return at;
-    const bool opens_single = text[at] == '\'' && !in_string && !(is_letter(at - 1) && is_letter(at + 1));
+    if (text[at] == '"') in_string = !in_string && at != text.rfind('"');
+    if (in_string ? !is_json : starts_with_comment(text.substr(at))) return at;
     const std::size_t last_skipped = text[at] == '\\' && !starts_with_comment(text.substr(at + 1)) ? at + 1
-                                     : opens_single                      ? text.find('\'', at + 1)
+                                     : in_string                                                   ? none
+                                     : text[at] == '\''                  ? partner_of(text, at)
                                      : text.substr(at).starts_with("${") ? text.find('}', at)
                                                                          : none;
     if (last_skipped != none) at = last_skipped;

@@ -35,6 +35,10 @@ TEST_CASE(".deepspeed_env as people write it") {
   CHECK(value_of(R"(A=--note=don't --x="a #b" # isn't)") == "--note=don't --x=a #b");
   for (const std::string kept : {R"(--cfg='{"k":"a #b"}')", R"({"k":"a \" #b"})", "it's", "#1", R"(C:\)"})
     CHECK(value_of("A=" + kept + " # isn't") == kept);
+  for (const std::string kept : {R"(-D'N="x"')", R"x(-c'print("x")')x", "-I'inc'", "pa5'9x", "users'", R"([a"b)"}) {
+    for (const char* comment : {"", " # don't", " # the users' own"}) CHECK(value_of("A=" + kept + comment) == kept);
+  }
+  CHECK(value_of(R"(A=-I'inc' --x="a b" --y='z')") == "-I'inc' --x=a b --y='z'");
   CHECK(value_of(R"(A=["$H"])") == R"(["host"])");
   CHECK(value_of("A=1\nA=$A$A") == "11");
   CHECK(value_of(R"(A={"k": 'v'} `id`)") == R"({"k": 'v'} `id`)");
