@@ -92,9 +92,12 @@ Share share_of(const Host& host, const Hardware& hardware, const Selection& sele
   const int limit = static_cast<int>(allowed.size());
   const Counted wanted = count_workers(host, hardware, selection, limit, list ? "CUDA_VISIBLE_DEVICES" : "its GPUs");
 
-  // Beside a number of workers, an exclude still takes its slots from all that the host has.
-  const bool from_all = selection.count == Count::fixed && selection.filter.excludes_slots(host.name);
-  const int offered = from_all ? host.slots.value_or(limit > 0 ? limit : wanted.workers) : wanted.workers;
+  // Beside a number of workers, a filter still takes its slots from all that the host has.
+  int offered = wanted.workers;
+  if (selection.count == Count::fixed) {
+    if (selection.filter.excludes_slots(host.name)) offered = host.slots.value_or(limit > 0 ? limit : offered);
+    if (selection.filter.lists_slots(host.name)) offered = std::max(offered, host.slots.value_or(0));
+  }
   // A host without GPUs, whose slots nobody stated, has whatever slots an include names.
   const std::vector<int> slots =
       selection.filter.slots(host.name, offered, limit > 0 || host.slots ? limit : kMaxSlots);

@@ -54,6 +54,7 @@ TEST_CASE("beside a number of workers, only an exclude of slots makes a host's G
   CHECK_FALSE(needs_hardware({.name = "b"}, selection));
   selection.filter = Filter::include("a:0,2,3");
   CHECK_FALSE(needs_hardware({.name = "a"}, selection));
+  CHECK(share_of({.name = "a", .slots = 4}, {}, selection).devices == std::vector<std::string>{"0", "2", "3"});
 }
 
 TEST_CASE("--include and --exclude") {
