@@ -54,6 +54,8 @@ WIDE = [
     _BASE,
     replace(_BASE, precision="fp16"),
     replace(_BASE, micro_batch=3, precision="fp32"),
+    Workload("gpt2-124m", 1, 8192, "fp32"),
+    Workload("bert-base", 16, 384, "fp32", dropout=0.1),
     replace(_BASE, accumulation=4),
     replace(_BASE, recompute=True),
     replace(_BASE, dropout=0.1),
