@@ -125,6 +125,20 @@ TEST_CASE("derivatives match finite differences") {
   }
 }
 
+TEST_CASE("fp8 multiplies a model's input itself, whatever else reads it") {
+  const bool is_activated_too = GENERATE(false, true);
+  const Model model = [&](Graph& g) {
+    const Value x = g.input("x", {16}), weight = g.parameter("w", {16, 16}, Init::constant(0.25));
+    return mean(g.block([&] {
+      if (!is_activated_too) return linear(x, weight);
+      const Value activated = gelu(x);
+      return linear(x, weight) + 0.0 * activated;
+    }));
+  };
+  Engine engine(one_rank(), model, sgd(16, 1, {{"bf16", {{"enabled", true}}}, {"fp8", {{"enabled", true}}}}));
+  CHECK(engine.step({.values = {{"x", std::vector<float>(256, -1)}}}).loss() == Approx(-4).epsilon(0.01));
+}
+
 TEST_CASE("the loss is the mean over the labelled tokens of the whole batch") {
   Engine whole(one_rank(), classifier, sgd(12, 1));
   const Weights start = whole.weights();

@@ -69,7 +69,7 @@ class Fp8Pass {
   void absorb_neighbours(std::size_t index) {
     Instruction& quantizer = all_[index];
     const Tensor x = quantizer.tensor("x");
-    if (Instruction& before = all_[index - 1];
+    if (Instruction& before = all_[index > 0 ? index - 1 : index];
         before.kernel == "column_sum" && before.touches(x.buffer) && before.tensor("x").columns() == x.columns()) {
       quantizer.operands.push_back(*before.find("column_sum"));
       before = {};
@@ -81,10 +81,12 @@ class Fp8Pass {
     const bool is_usual =
         function == Activation::gelu_tanh || function == Activation::gelu_erf || function == Activation::silu;
     if (users.size() != 2 || !(maker.kernel.starts_with("activation") || maker.kernel.starts_with("gated")) ||
-        !is_usual || maker.tensor(maker.kernel.ends_with("backward") ? "dx" : "y").columns() != x.columns() ||
-        quantizer.find("column_sum") != nullptr) {
+        !is_usual || quantizer.find("column_sum") != nullptr) {
       return;
     }
+    // Nothing makes a model's input, so its first user only reads it.
+    const Tensor made = maker.tensor(maker.kernel.ends_with("backward") ? "dx" : "y");
+    if (made.buffer != x.buffer || made.columns() != x.columns()) return;
     maker.kernel = "quantize_" + maker.kernel;
     maker.operands.insert(maker.operands.end(), quantizer.operands.begin() + 1, quantizer.operands.end());
     quantizer = {};
