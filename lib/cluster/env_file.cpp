@@ -50,6 +50,18 @@ std::size_t read_reference(std::string_view rest, Pieces& pieces) {
   return close + 1;
 }
 
+// The single quote that closes the one at `open`, unless either looks like an apostrophe of prose.
+std::size_t partner_of(std::string_view text, std::size_t open) {
+  constexpr auto none = std::string_view::npos;
+  const auto in_word = [&](std::size_t at) {
+    return at < text.size() && (is_name_character(text[at]) || static_cast<unsigned char>(text[at]) > 127);
+  };
+  const std::size_t close = text.find('\'', open + 1);
+  if (close == none || (in_word(close - 1) && in_word(close + 1))) return none;
+  const std::string_view inside = text.substr(open, close - open);
+  return in_word(open - 1) && std::min(inside.find(" #"), inside.find("\t#")) != none ? none : close;
+}
+
 void read_expanding(std::string_view text, bool quoted, Pieces& pieces) {
   const std::string_view escapable = quoted ? "$\"\\`" : "$";
   for (std::size_t at = 0; at < text.size(); ++at) {
@@ -58,7 +70,10 @@ void read_expanding(std::string_view text, bool quoted, Pieces& pieces) {
     } else if (text[at] == '$') {
       at += read_reference(text.substr(at + 1), pieces);
     } else {
-      append(pieces, text.substr(at, 1));
+      const std::size_t close = !quoted && text[at] == '\'' ? partner_of(text, at) : std::string_view::npos;
+      const std::size_t length = close == std::string_view::npos ? 1 : close + 1 - at;
+      append(pieces, text.substr(at, length));
+      at += length - 1;
     }
   }
 }
@@ -72,18 +87,6 @@ std::size_t closing_quote(std::string_view text) {
 }
 
 bool starts_with_comment(std::string_view text) { return text.starts_with(" #") || text.starts_with("\t#"); }
-
-// The single quote that closes the one at `open`, unless either looks like an apostrophe of prose.
-std::size_t partner_of(std::string_view text, std::size_t open) {
-  constexpr auto none = std::string_view::npos;
-  const auto in_word = [&](std::size_t at) {
-    return at < text.size() && (is_name_character(text[at]) || static_cast<unsigned char>(text[at]) > 127);
-  };
-  const std::size_t close = text.find('\'', open + 1);
-  if (close == none || (in_word(close - 1) && in_word(close + 1))) return none;
-  const std::string_view inside = text.substr(open, close - open);
-  return in_word(open - 1) && std::min(inside.find(" #"), inside.find("\t#")) != none ? none : close;
-}
 
 // Where the comment starts or, outside JSON, a double quote that a shell would take to open a pair.
 std::size_t end_of_plain_text(std::string_view text, bool is_json) {
