@@ -79,8 +79,12 @@ void keep_one_part(std::vector<File>& files, const DataOptions& options) {
   const std::set<std::string> kept = paths_of_one_part(paths, options.held_out);
   if (kept.empty()) return;
   std::erase_if(files, [&](const File& file) { return !kept.contains(file.path); });
-  options.note(fmt::format("{} from {}{}", options.held_out ? "evaluating" : "training", files[0].path,
-                           files.size() > 1 ? " and " + counted(files.size() - 1, "more file") : ""));
+  std::erase_if(paths, [&](const std::string& path) { return kept.contains(path); });
+  const auto listed = [](const std::string& first, std::size_t count) {
+    return count > 1 ? first + " and " + counted(count - 1, "more file") : first;
+  };
+  options.note(fmt::format("{} from {}; left out by name: {}", options.held_out ? "evaluating" : "training",
+                           listed(files[0].path, files.size()), listed(paths.at(0), paths.size())));
 }
 
 std::vector<File> files_in(const fs::path& folder, bool images, const DataOptions& options) {

@@ -17,14 +17,19 @@ const std::map<std::string_view, Part> part_words = {{"train", Part::training}, 
                                                      {"validation", Part::validation}, {"dev", Part::validation},
                                                      {"eval", Part::validation},       {"test", Part::test}};
 
+std::string letters_of(std::string_view name) {
+  std::string letters = lower(name);
+  std::ranges::replace_if(
+      letters, [](unsigned char letter) { return std::isalpha(letter) == 0; }, ' ');
+  return letters;
+}
+
 std::vector<Part> parts_named_by(std::string_view path) {
-  std::string name = lower(path);
+  const std::string name = lower(path), letters = letters_of(path);
   std::vector<Part> named;
   if (name.find("data_batch_") != std::string::npos) named.push_back(Part::training);
   if (name.find("t10k") != std::string::npos) named.push_back(Part::test);
-  std::ranges::replace_if(
-      name, [](unsigned char letter) { return std::isalpha(letter) == 0; }, ' ');
-  for (const std::string_view word : words(name)) {
+  for (const std::string_view word : words(letters)) {
     if (const auto found = part_words.find(word); found != part_words.end()) named.push_back(found->second);
   }
   return named;
@@ -43,8 +48,17 @@ std::vector<Part> first_of_each(const std::vector<std::vector<Part>>& named) {
 bool has_training(const std::vector<Part>& parts) { return std::ranges::count(parts, Part::training) > 0; }
 
 std::vector<Part> by_words(const std::vector<std::string_view>& names) {
-  std::vector<std::vector<Part>> named(names.size());
-  std::ranges::transform(names, named.begin(), parts_named_by);
+  const auto file_of = [](std::string_view name) { return name.substr(name.rfind('/') + 1); };
+  const bool all_files_say =
+      std::ranges::none_of(names, [&](std::string_view name) { return parts_named_by(file_of(name)).empty(); });
+  std::vector<std::vector<Part>> named;
+  for (const std::string_view name : names) {
+    // Among files that say nothing, train_00/blood_test.txt goes by its folder, and train_00/test.txt does not.
+    const std::string_view file = file_of(name), folder = name.substr(0, name.size() - file.size());
+    const bool by_folder = !all_files_say && !parts_named_by(folder).empty() &&
+                           words(letters_of(file.substr(0, file.find('.')))).size() > 1;
+    named.push_back(parts_named_by(by_folder ? folder : name));
+  }
   std::vector<Part> by_first_word = first_of_each(named);
   if (has_training(by_first_word)) return by_first_word;
   // The first words may belong to the data's own name, as in code_eval_train and code_eval_test.
@@ -58,37 +72,44 @@ std::vector<Part> by_words(const std::vector<std::string_view>& names) {
   return by_first_word;
 }
 
-// Of each path's outermost folder whose whole name is such a word. Nothing, unless all have one.
-std::vector<Part> by_folders(const std::vector<std::string_view>& paths) {
+// Of each path's outermost folder whose whole name is such a word, which is taken off the path. Nothing, unless all
+// have one.
+std::vector<Part> take_folders(std::vector<std::string_view>& paths) {
   std::vector<Part> parts;
-  for (const std::string_view path : paths) {
-    const std::string folders = lower(path.substr(0, path.rfind('/') + 1));
-    const auto names = split(folders, '/');
-    const auto found = std::ranges::find_if(names, [](std::string_view name) { return part_words.contains(name); });
-    if (found == names.end()) return {};
-    parts.push_back(part_words.at(*found));
+  for (std::string_view& path : paths) {
+    auto found = part_words.end();
+    while (found == part_words.end()) {
+      const std::size_t slash = path.find('/');
+      if (slash == std::string_view::npos) return {};
+      found = part_words.find(lower(path.substr(0, slash)));
+      path.remove_prefix(slash + 1);
+    }
+    parts.push_back(found->second);
   }
   return parts;
 }
 
-std::vector<Part> part_of_each(const std::vector<std::string>& paths) {
+std::vector<Part> part_of_each(const std::vector<std::string_view>& names) {
+  std::vector<std::string_view> below = names;
+  std::vector<Part> parts = take_folders(below);
+  if (!has_training(parts)) return by_words(names);
+  // Several training folders count as one.
+  return std::ranges::count(parts, Part::training) < std::ssize(parts) ? parts : part_of_each(below);
+}
+
+std::vector<std::string_view> below_shared_folder(const std::vector<std::string>& paths) {
   if (paths.empty()) return {};
   std::string_view shared = paths[0];
   for (const std::string& path : paths) shared = {shared.begin(), std::ranges::mismatch(shared, path).in1};
   std::vector<std::string_view> names(paths.begin(), paths.end());
   for (std::string_view& name : names) name.remove_prefix(shared.rfind('/') + 1);
-  std::vector<Part> parts = by_folders(names);
-  if (!has_training(parts)) return by_words(names);
-  if (std::ranges::count(parts, Part::training) < std::ssize(parts)) return parts;
-  // Several training folders count as one.
-  for (std::string_view& name : names) name.remove_prefix(name.rfind('/') + 1);
-  return by_words(names);
+  return names;
 }
 
 }  // namespace
 
 std::set<std::string> paths_of_one_part(const std::vector<std::string>& paths, bool held_out) {
-  const std::vector<Part> part_of = part_of_each(paths);
+  const std::vector<Part> part_of = part_of_each(below_shared_folder(paths));
   std::map<Part, std::set<std::string>> by_part;
   for (std::size_t i = 0; i < part_of.size(); ++i) by_part[part_of[i]].insert(paths[i]);
   if (!held_out) return by_part[Part::training];
