@@ -46,6 +46,12 @@ void Graph::output(const std::string& name, const Value& value) {
   emit("add", {in("x", value), out("y", trace_.outputs[name])});
 }
 
+const Tensor& require_numbers(const Tensor& value) {
+  if (value && value.dtype == DType::i32)
+    fail("expected numbers, but got indices of {}; declare such an input with `input`", to_string(value.shape));
+  return value;
+}
+
 std::string Graph::require_range(const Value& indices, Range allowed) {
   if (indices.dtype != DType::i32) fail("expected indices, but got a {} tensor", name_of(indices.dtype));
   if (const auto known = index_ends_.find(indices.buffer); known != index_ends_.end() && known->second > allowed.end)

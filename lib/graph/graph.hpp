@@ -130,6 +130,9 @@ struct Trace {
 // do not depend on ZeRO.
 Trace trace(const Model& model, TraceOptions options);
 
+// For ops: `value`, unless it holds indices.
+const Tensor& require_numbers(const Tensor& value);
+
 class Graph {
  public:
   // For models. Inputs take the shape of one sample and gain the batch as their first axis.

@@ -113,6 +113,13 @@ TEST_CASE("ops name the shapes that do not fit") {
                     "linear: a weight of [3, 4] does not fit an input of [8, 3]");
   CHECK_THROWS_WITH(traced([](Graph& g) { return mean(g.input("x", {3}) + g.input("y", {4})); }),
                     "cannot add [8, 3] and [8, 4]");
+  CHECK_THROWS_WITH(traced([](Graph& g) { return mean(g.input("x", {3}) * g.indices("mask", {3})); }),
+                    Mentions("got indices of [8, 3]"));
+  CHECK_THROWS_WITH(
+      traced([](Graph& g) {
+        return mean(attention(reshape(g.input("x", {4, 6}), {16, 2, 6}), {.lengths = g.indices("n", {})}));
+      }),
+      Mentions("lengths of [8] do not fit"));
   CHECK_THROWS_WITH(traced([](Graph& g) { return mean(g.input("x", {3})); }), Mentions("nothing to train"));
   CHECK_THROWS_WITH(traced([](Graph& g) {
                       return mean(embedding(g.parameter("w", {4, 2}, {}), positions(g.indices("tokens", {5}))));

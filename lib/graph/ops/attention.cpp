@@ -6,6 +6,14 @@
 #include "graph/passes.hpp"
 
 namespace ds {
+namespace {
+
+// Fused kernels sum the queries' gradient in fp32, and spread shared keys and values over the query heads.
+std::int64_t floats_for_fused(const Shape& y, std::int64_t heads, std::int64_t kv_heads) {
+  return y[0] * heads * round_up(y[1], 128) * (round_up(y[2] / heads, 64) * (kv_heads == heads ? 1 : 2) + 4);
+}
+
+}  // namespace
 
 Value attention(const Value& qkv, const AttentionOptions& options) {
   Graph& g = *qkv.graph;
@@ -19,6 +27,8 @@ Value attention(const Value& qkv, const AttentionOptions& options) {
   const std::int64_t batch = qkv.shape[0];
   const std::int64_t length = qkv.shape[1];
   const std::int64_t head_size = qkv.columns() / all_heads;
+  if (options.lengths && options.lengths.count() != batch)
+    fail("attention: lengths of {} do not fit an input of {}", to_string(options.lengths.shape), to_string(qkv.shape));
   if (options.lengths) g.require_range(options.lengths, {1, length + 1});
 
   const double dropout = g.training() ? options.dropout : 0;
@@ -30,13 +40,13 @@ Value attention(const Value& qkv, const AttentionOptions& options) {
   const Value stats = g.tensor({batch, heads, length}, DType::f32);  // the log of each softmax's denominator
   const Operand lengths = in("lengths", options.lengths);
   const Operand random = in("random", dropout > 0 ? g.random() : Tensor{});
-  g.emit("attention", {in("qkv", qkv), lengths, random, out("y", y), out("stats", stats)}, attributes);
+  g.emit("attention", {in("qkv", require_numbers(qkv)), lengths, random, out("y", y), out("stats", stats)}, attributes);
 
   g.derivative(y, {qkv}, [=, &g](const Value& dy) {
-    // Fused kernels sum the queries' gradient in fp32, and spread shared keys and values over the query heads.
-    const std::int64_t floats_per_row = round_up(head_size, 64) * (options.kv_heads == heads ? 1 : 2) + 4;
-    const Value scratch =
-        g.tensor({batch * heads * round_up(length, 128) * floats_per_row + attention_spare_floats}, DType::f32);
+    // The unfused kernel sums one sample's gradients of the keys and values.
+    const std::int64_t floats =
+        std::max(floats_for_fused(y.shape, heads, options.kv_heads), 2 * options.kv_heads * head_size * length);
+    const Value scratch = g.tensor({floats + attention_spare_floats}, DType::f32);
     const Value dqkv = g.tensor(qkv.shape);  // the GPU's kernels cannot add to a weight's gradient
     g.emit("attention_backward",
            {in("dy", dy), in("qkv", qkv), in("y", y), in("stats", stats), lengths, random, out("dqkv", dqkv),
@@ -51,9 +61,12 @@ void reserve_for_ordered_attention(Program& program) {
   for (Instruction& instruction : program.instructions) {
     if (instruction.kernel != "attention_backward") continue;
     const Tensor y = instruction.tensor("y");
-    const std::int64_t head_size = y.columns() / static_cast<std::int64_t>(instruction.attribute("heads"));
+    const auto heads = static_cast<std::int64_t>(instruction.attribute("heads"));
+    const auto kv_heads = static_cast<std::int64_t>(instruction.attribute("kv_heads"));
+    const std::int64_t copies = ceil_div(y.shape[1], y.columns() / heads <= 64 ? 128 : 64);
+    const std::int64_t floats = (floats_for_fused(y.shape, heads, kv_heads) + attention_spare_floats) * copies;
     Tensor& scratch = instruction.find("scratch")->tensor;
-    scratch = program.tensor(scratch.dtype, {scratch.count() * ceil_div(y.shape[1], head_size <= 64 ? 128 : 64)});
+    scratch = program.tensor(scratch.dtype, {std::max(scratch.count(), floats)});
   }
 }
 

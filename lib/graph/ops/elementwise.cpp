@@ -8,7 +8,7 @@ namespace {
 Value linear_map(const Value& x, const Tensor& random, const Attributes& attributes) {
   Graph& g = *x.graph;
   Value y = g.tensor(x.shape);
-  g.emit("add", {in("x", x), in("random", random), out("y", y)}, attributes);
+  g.emit("add", {in("x", require_numbers(x)), in("random", random), out("y", y)}, attributes);
   g.derivative(y, {x}, [=, &g](const Value& dy) {
     g.emit("add", {in("x", dy), in("random", random), g.gradient_into("y", x)}, attributes);
   });
@@ -21,7 +21,7 @@ Value activate(const Value& x, Activation function) {
   Graph& g = *x.graph;
   const Attributes attributes = {{"function", static_cast<int>(function)}};
   Value y = g.tensor(x.shape);
-  g.emit("activation", {in("x", x), out("y", y)}, attributes);
+  g.emit("activation", {in("x", require_numbers(x)), out("y", y)}, attributes);
   g.derivative(y, {x}, [=, &g](const Value& dy) {
     const Value dx = g.tensor(x.shape);
     g.emit("activation_backward", {in("dy", dy), in("x", x), out("dx", dx)}, attributes);
@@ -35,7 +35,7 @@ Value gated(const Value& x, Activation function) {
   if (x.columns() % 2 != 0) fail("gated: the last axis of {} has no two halves", to_string(x.shape));
   const Attributes attributes = {{"function", static_cast<int>(function)}};
   Value y = g.tensor(with_last(x.shape, x.columns() / 2));
-  g.emit("gated", {in("x", x), out("y", y)}, attributes);
+  g.emit("gated", {in("x", require_numbers(x)), out("y", y)}, attributes);
   g.derivative(y, {x}, [=, &g](const Value& dy) {
     const Value dx = g.tensor(x.shape);
     g.emit("gated_backward", {in("dy", dy), in("x", x), out("dx", dx)}, attributes);
@@ -48,7 +48,7 @@ Value operator*(const Value& a, const Value& b) {
   if (a.shape != b.shape) fail("cannot multiply {} and {}", to_string(a.shape), to_string(b.shape));
   Graph& g = *a.graph;
   Value y = g.tensor(a.shape);
-  g.emit("multiply", {in("a", a), in("b", b), out("y", y)});
+  g.emit("multiply", {in("a", require_numbers(a)), in("b", require_numbers(b)), out("y", y)});
   g.derivative(y, {a, b}, [=, &g](const Value& dy) {
     if (g.needs_gradient(a)) g.emit("multiply", {in("a", dy), in("b", b), g.gradient_into("y", a)});
     if (g.needs_gradient(b)) g.emit("multiply", {in("a", dy), in("b", a), g.gradient_into("y", b)});
@@ -59,7 +59,7 @@ Value operator*(const Value& a, const Value& b) {
 Value sum(const Value& x) {
   Graph& g = *x.graph;
   Value y = g.tensor(with_last(x.shape, 1));
-  g.emit("row_sum", {in("x", x), out("y", y)});
+  g.emit("row_sum", {in("x", require_numbers(x)), out("y", y)});
   g.derivative(y, {x}, [=, &g](const Value& dy) { g.emit("broadcast", {in("x", dy), g.gradient_into("y", x)}); });
   return y;
 }
@@ -77,7 +77,7 @@ Value operator+(const Value& a, const Value& b) {
   if (a.shape != b.shape) fail("cannot add {} and {}", to_string(a.shape), to_string(b.shape));
   Graph& g = *a.graph;
   Value y = g.tensor(a.shape);
-  g.emit("add", {in("addend", a), in("x", b), out("y", y)});
+  g.emit("add", {in("addend", require_numbers(a)), in("x", require_numbers(b)), out("y", y)});
   g.derivative(y, {a, b}, [=, &g](const Value& dy) {
     g.add_gradient(a, dy);
     g.add_gradient(b, dy);

@@ -13,7 +13,7 @@ Value look_up(const Value& table, const Value& indices, bool per_sample, std::in
   shape.push_back(table.columns());
   Value y = g.tensor(shape);
   const Attributes attributes = {{"rows_per_sample", per_sample ? rows : 0}, {"frozen_row", frozen_row}};
-  g.emit("embedding", {in("table", table), in("indices", indices), out("y", y)}, attributes);
+  g.emit("embedding", {in("table", require_numbers(table)), in("indices", indices), out("y", y)}, attributes);
 
   g.derivative(y, {table}, [=, &g](const Value& dy) {
     const Operand dtable = g.gradient_into("y", table);

@@ -27,7 +27,7 @@ Value patches(const Value& x, std::int64_t height, std::int64_t width, const Win
   Graph& g = *x.graph;
   const Sweep grid = sweep(x, height, width, window);
   Value y = g.tensor(with_last(grid.shape, x.columns() * height * width));
-  g.emit("patches", {in("x", x), out("y", y)}, grid.attributes);
+  g.emit("patches", {in("x", require_numbers(x)), out("y", y)}, grid.attributes);
   g.derivative(y, {x}, [=, &g](const Value& dy) {
     g.emit("patches_backward", {in("y", dy), g.gradient_into("x", x)}, grid.attributes);
   });
@@ -56,7 +56,7 @@ Value max_pool(const Value& x, const Window& window) {
   const Sweep grid = sweep(x, window.size, window.size, window);
   Value y = g.tensor(grid.shape);
   const Value chosen = g.tensor(grid.shape, DType::i32);  // the place in the window
-  g.emit("max_pool", {in("x", x), out("y", y), out("chosen", chosen)}, grid.attributes);
+  g.emit("max_pool", {in("x", require_numbers(x)), out("y", y), out("chosen", chosen)}, grid.attributes);
   g.derivative(y, {x}, [=, &g](const Value& dy) {
     g.emit("patches_backward", {in("y", dy), in("chosen", chosen), g.gradient_into("x", x)}, grid.attributes);
   });

@@ -14,8 +14,10 @@ Value product(const Value& x, const Value& weight, const Value& bias, bool out_f
   if (bias && bias.count() != y.columns()) {
     fail("a bias of {} does not fit an output of {}", to_string(bias.shape), to_string(y.shape));
   }
-  g.emit("matmul", {in("a", x), in("b", weight), in("bias", bias), out("y", y)},
-         {{"transpose_b", out_first}, {"gradient_operand", 0}});
+  g.emit(
+      "matmul",
+      {in("a", require_numbers(x)), in("b", require_numbers(weight)), in("bias", require_numbers(bias)), out("y", y)},
+      {{"transpose_b", out_first}, {"gradient_operand", 0}});
 
   g.derivative(y, {x, weight, bias}, [=, &g](const Value& dy) {
     if (g.needs_gradient(bias)) g.emit("column_sum", {in("x", dy), g.gradient_into("column_sum", bias)});

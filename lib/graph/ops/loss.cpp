@@ -28,7 +28,8 @@ LossTerm::Items emit_head(const Value& x, const Value& weight, const Value& bias
   for (std::int64_t begin = 0; begin < x.rows(); begin += step) {
     const Range rows{begin, std::min(begin + step, x.rows())};
     const Tensor logits = g.tensor({rows.size(), padded});
-    g.emit("matmul", {in("a", x.row_range(rows)), in("b", w), in("bias", b), out("y", logits)}, {{"transpose_b", 1}});
+    g.emit("matmul", {in("a", require_numbers(x).row_range(rows)), in("b", w), in("bias", b), out("y", logits)},
+           {{"transpose_b", 1}});
     // Given a seed, this leaves the gradient in place of the logits.
     g.emit("cross_entropy",
            {inout("logits", logits), in("labels", labels.elements(rows)), in("seed", seed),
@@ -60,7 +61,7 @@ Loss cross_entropy(const Value& x, const Value& weight, const Value& bias, const
 Loss mean(const Value& x) {
   const auto emit = [=](const Tensor& seed) {
     if (x.graph->needs_gradient(x)) x.graph->emit("broadcast", {in("x", seed), x.graph->gradient_into("y", x)});
-    return LossTerm::Items{x};
+    return LossTerm::Items{require_numbers(x)};
   };
   return {{{.emit = emit, .items = x.count()}}};
 }

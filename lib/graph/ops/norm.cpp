@@ -11,7 +11,9 @@ Value norm(const Value& x, const Value& weight, const Value& bias, double epsilo
   }
   Value y = g.tensor(x.shape);
   const Value stats = g.tensor({x.rows(), 2}, DType::f32);  // the mean and 1/deviation
-  g.emit("norm", {in("x", x), in("weight", weight), in("bias", bias), out("y", y), out("stats", stats)},
+  g.emit("norm",
+         {in("x", require_numbers(x)), in("weight", require_numbers(weight)), in("bias", require_numbers(bias)),
+          out("y", y), out("stats", stats)},
          {{"epsilon", epsilon}, {"centred", centred}});
 
   g.derivative(y, {x, weight, bias}, [=, &g](const Value& dy) {

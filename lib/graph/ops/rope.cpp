@@ -19,7 +19,7 @@ Value rope(const Value& qkv, const RopeOptions& options) {
           {"high_frequency_factor", options.high_frequency_factor}});
   const auto rotate = [=, &g](const Tensor& x, int direction) {
     Value y = g.tensor(x.shape);
-    g.emit("rope", {in("x", x), in("table", table), out("y", y)},
+    g.emit("rope", {in("x", require_numbers(x)), in("table", table), out("y", y)},
            {{"rotated_heads", options.heads + options.kv_heads}, {"direction", direction}});
     return y;
   };
