@@ -283,15 +283,35 @@ TEST_CASE("attention in fp32 matches the CPU's") {
                   {{"train_batch_size", 3}});
 }
 
-TEST_CASE("attention over a weight adds to that weight's gradient") {
+TEST_CASE("unfused attention rounds a key's gradient once, however many heads share it") {
   const Model model = [](Graph& g) {
-    const Value qkv = g.parameter("qkv", {1, 70, 3 * 64}, Init::normal(1));
-    const auto loss = [&](bool causal) {
-      return mean(activate(attention(qkv, {.heads = 1, .causal = causal}), Activation::square));
-    };
-    return loss(true) + loss(false);
+    const Value table = g.parameter("table", {50, (512 + 2) * 6}, Init::normal(1));
+    return 1000 * mean(attention(embedding(table, g.indices("tokens", {20})), {.heads = 512, .kv_heads = 1}));
   };
-  compare_kernels(model, RandomIndices({}), in_precision(GENERATE("fp32", "bf16"), {{"train_batch_size", 1}}));
+  compare_kernels(model, RandomIndices({{"tokens", 20, 0, 50}}), in_precision("bf16", {{"train_batch_size", 1}}));
+}
+
+TEST_CASE("every op that reads a weight in place of an activation adds to that weight's gradient") {
+  const std::int64_t width = GENERATE(6, 192);
+  const Model model = [&](Graph& g) {
+    const Value x = g.parameter("x", {1, 70, width}, Init::normal(1));
+    const Value matrix = g.parameter("matrix", {width, width}, Init::normal(0.1));
+    const Value vector = g.parameter("vector", {width}, Init::normal(1));
+    const Value image = reshape(x, {1, 7, 10, width});
+    Value total = sum(reshape(x, {1, 70 * width}));
+    for (const Value& y : {attention(x, {.heads = 1}), rope(x, {.heads = 1, .kv_heads = 1}), linear(x, matrix, vector),
+                           affine(x, matrix), layer_norm(x, vector, vector, 1e-5), rms_norm(x, vector, 1e-5), gelu(x),
+                           gated(x, Activation::silu), dropout(x, 0.2), x + x, x * x, 2.0 * x, sum(x),
+                           select(x, g.indices("places", {5})), max_pool(image, {3, 2, 1}), flatten_image(image),
+                           convolution(image, reshape(matrix, {width, width, 1, 1}), vector, 2)}) {
+      total = total + sum(reshape(y * y, {1, y.count()}));
+    }
+    return 1e-3 * mean(total) + mean(x) + cross_entropy(x, matrix, vector, g.indices("labels", {70}));
+  };
+  json config = {{"train_batch_size", 1}};
+  if (GENERATE(false, true)) config["data_types"]["grad_accum_dtype"] = "fp32";
+  compare_kernels(model, RandomIndices({{"places", 5, 0, 70}, {"labels", 70, 0, 6}}),
+                  in_precision(GENERATE("fp32", "bf16"), config));
 }
 
 TEST_CASE("a product and its activation match the CPU's") {

@@ -35,7 +35,7 @@ bool hopper_kernels_work(const Context& context, AttentionOperands op, cudaStrea
   };
   op.batch = op.heads = op.kv_heads = 1, op.length = length, op.lengths = nullptr, op.causal = true;
   op.scale = op.qkv.dtype == DType::bf16 ? 3e4 : 0.15;  // for scores near 1
-  op.qkv = take(3 * width), op.scratch = take(width), op.stats = take(width).as<float>();
+  op.qkv = take(3 * width), op.scratch = take(4 * width), op.stats = take(width).as<float>();
   const Array dy = take(width);
   std::vector<std::uint16_t> seen[2];
   for (const int own : {0, 1}) {

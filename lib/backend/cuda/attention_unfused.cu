@@ -52,6 +52,17 @@ __global__ void __launch_bounds__(128) softmax_kernel(const AttentionOperands op
   }
 }
 
+// Rounds one sample's summed gradients of the keys and values into their place.
+struct StoreSums {
+  AttentionOperands op;
+  Size sample;
+
+  __device__ void operator()(Size i) const {
+    const Size width = op.dqkv.columns - op.key_column(), row = sample * op.length + i / width;
+    op.dqkv.put(row * op.dqkv.columns + op.key_column() + i % width, op.scratch.as<float>()[i]);
+  }
+};
+
 class UnfusedAttention {
  public:
   UnfusedAttention(const Context& context, const AttentionOperands& op, cudaStream_t stream)
@@ -63,11 +74,13 @@ class UnfusedAttention {
   }
 
   void run() {
-    if (op_.dy) check(cudaMemsetAsync(op_.dqkv.data, 0, op_.dqkv.count() * size_of(op_.dqkv.dtype), stream_));
+    const Size sums = 2 * op_.kv_heads * op_.head_size * op_.length;
     for (Size sample = 0; sample < op_.batch; ++sample) {
+      if (op_.dy) check(cudaMemsetAsync(op_.scratch.data, 0, sums * sizeof(float), stream_));
       for (Size member = 0; member < op_.heads / op_.kv_heads; ++member) {
         for (Size first = 0; first < op_.length; first += most_queries_) run_tile(sample, member, first);
       }
+      if (op_.dy) for_each(stream_, sums, StoreSums{op_, sample});
     }
   }
 
@@ -116,8 +129,12 @@ class UnfusedAttention {
     launch(softmax_kernel, ceil_div(op_.kv_heads * queries, 4), dim3(32, 4), 0, stream_, op_, tile);
     if (!op_.dy) return multiply(queries, d, keys, 1, p, v, 0, of_queries(op_.y));
     multiply(queries, d, keys, 1, ds, k, 0, of_queries(op_.dqkv));
-    multiply(keys, d, queries, 1, ds.transposed(), q, 1, of_keys(op_.dqkv, op_.key_column()));
-    multiply(keys, d, queries, 1, p.transposed(), of_queries(op_.dy), 1, of_keys(op_.dqkv, op_.value_column()));
+    const Size width = op_.kv_heads * d;
+    const auto summed = [&](Size column) {
+      return Matrices{op_.scratch.as<float>() + column, {DType::f32, 2 * width, false, d}};
+    };
+    multiply(keys, d, queries, 1, ds.transposed(), q, 1, summed(0));
+    multiply(keys, d, queries, 1, p.transposed(), of_queries(op_.dy), 1, summed(width));
   }
 
   void multiply(Size m, Size n, Size k, float alpha, const Matrices& a, const Matrices& b, float beta,

@@ -147,11 +147,11 @@ __global__ void __launch_bounds__(column_lanes* row_lanes)
   sums.leave(0, blockIdx.y, column, sum, shared);
 }
 
-__global__ void __launch_bounds__(1024) finish_kernel(const __grid_constant__ ColumnSums sums) {
+__global__ void __launch_bounds__(1024) finish_kernel(const __grid_constant__ ColumnSums sums, int first) {
   __shared__ float shared[32][33];
-  const Array& result = sums.results[blockIdx.y];
+  const Array& result = sums.results[first + blockIdx.y];
   if (!result) return;
-  const float* partials = sums.partials + blockIdx.y * sums.blocks * sums.columns;
+  const float* partials = sums.partials + (first + blockIdx.y) * sums.blocks * sums.columns;
   const Size column = blockIdx.x * 32 + threadIdx.x;
   float sum = 0;
 #pragma unroll 4
@@ -177,6 +177,8 @@ Kernel mapping(const Call& call, const Context& context) {
   const Size across = ceil_div(columns, column_lanes * pack_size);
   const Size resident = resident_blocks(context, map_and_sum_columns<Map>, column_lanes * row_lanes);
   const Size down = std::clamp<Size>(resident / across, 1, ceil_div(rows, row_lanes));
+  if (4 * down * columns > Context::workspace_bytes)
+    refuse("a bias of " + std::to_string(columns) + " numbers is over the GPU's limit of 16777216");
   const ColumnSums sums{{map.column_sum}, reinterpret_cast<float*>(context.workspace), down, columns};
   return [=] {
     launch(map_and_sum_columns<Map>, dim3(across, down), dim3(column_lanes, row_lanes), 0, stream, map, rows, sums);
@@ -201,8 +203,11 @@ struct Noise {
 }  // namespace
 
 void finish_column_sums(cudaStream_t stream, const ColumnSums& sums) {
-  const int results = sums.results[2] ? 3 : sums.results[1] ? 2 : 1;
-  launch(finish_kernel, dim3(ceil_div(sums.columns, 32), results), dim3(32, 32), 0, stream, sums);
+  const auto& [a, b, c] = sums.results;
+  const bool are_tied = (a && (a.data == b.data || a.data == c.data)) || (b && b.data == c.data);
+  const int results = c ? 3 : b ? 2 : 1, at_once = are_tied ? 1 : results;
+  for (int first = 0; first < results; first += at_once)
+    launch(finish_kernel, dim3(ceil_div(sums.columns, 32), at_once), dim3(32, 32), 0, stream, sums, first);
 }
 
 void fill_with_noise(cudaStream_t stream, void* data, Size bytes) {
