@@ -62,15 +62,18 @@ std::size_t partner_of(std::string_view text, std::size_t open) {
   return in_word(open - 1) && std::min(inside.find(" #"), inside.find("\t#")) != none ? none : close;
 }
 
-void read_expanding(std::string_view text, bool quoted, Pieces& pieces) {
-  const std::string_view escapable = quoted ? "$\"\\`" : "$";
+enum class Within : std::uint8_t { plain_text, json, double_quotes };
+
+void read_expanding(std::string_view text, Within within, Pieces& pieces) {
+  const std::string_view escapable = within == Within::double_quotes ? "$\"\\`" : "$";
   for (std::size_t at = 0; at < text.size(); ++at) {
     if (text[at] == '\\' && at + 1 < text.size() && escapable.find(text[at + 1]) != std::string_view::npos) {
       append(pieces, text.substr(++at, 1));
     } else if (text[at] == '$') {
       at += read_reference(text.substr(at + 1), pieces);
     } else {
-      const std::size_t close = !quoted && text[at] == '\'' ? partner_of(text, at) : std::string_view::npos;
+      const bool may_open = within == Within::plain_text && text[at] == '\'' && !text.substr(0, at).ends_with('\\');
+      const std::size_t close = may_open ? partner_of(text, at) : std::string_view::npos;
       const std::size_t length = close == std::string_view::npos ? 1 : close + 1 - at;
       append(pieces, text.substr(at, length));
       at += length - 1;
@@ -115,7 +118,7 @@ Pieces read_value(std::string_view raw) {
     while (text.starts_with('"') || text.starts_with('\'')) {
       const std::size_t close = closing_quote(text);
       if (text[0] == '"') {
-        read_expanding(text.substr(1, close - 1), true, pieces);
+        read_expanding(text.substr(1, close - 1), Within::double_quotes, pieces);
       } else {
         append(pieces, text.substr(1, close - 1));
       }
@@ -124,7 +127,8 @@ Pieces read_value(std::string_view raw) {
     const std::string_view plain = text.substr(0, end_of_plain_text(text, is_json));
     text.remove_prefix(plain.size());
     const bool is_last = !text.starts_with('"');
-    read_expanding(is_last ? plain.substr(0, plain.find_last_not_of(" \t") + 1) : plain, false, pieces);
+    read_expanding(is_last ? plain.substr(0, plain.find_last_not_of(" \t") + 1) : plain,
+                   is_json ? Within::json : Within::plain_text, pieces);
     if (is_last) return pieces;
   }
 }

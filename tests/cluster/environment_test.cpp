@@ -40,6 +40,8 @@ TEST_CASE(".deepspeed_env as people write it") {
   }
   CHECK(value_of(R"(A=-I'inc' --x="a b" --y='z')") == "-I'inc' --x=a b --y='z'");
   CHECK(value_of("A=-rpath,'$ORIGIN/lib',$H") == "-rpath,'$ORIGIN/lib',host");
+  CHECK(value_of(R"(A=["h='$H'"])") == R"(["h='host'"])");
+  CHECK(value_of(R"(A=-DH=\'$H\')") == R"(-DH=\'host\')");
   CHECK(value_of(R"(A=["$H"])") == R"(["host"])");
   CHECK(value_of("A=1\nA=$A$A") == "11");
   CHECK(value_of(R"(A={"k": 'v'} `id`)") == R"({"k": 'v'} `id`)");
