@@ -17,19 +17,14 @@ const std::map<std::string_view, Part> part_words = {{"train", Part::training}, 
                                                      {"validation", Part::validation}, {"dev", Part::validation},
                                                      {"eval", Part::validation},       {"test", Part::test}};
 
-std::string letters_of(std::string_view name) {
-  std::string letters = lower(name);
-  std::ranges::replace_if(
-      letters, [](unsigned char letter) { return std::isalpha(letter) == 0; }, ' ');
-  return letters;
-}
-
 std::vector<Part> parts_named_by(std::string_view path) {
-  const std::string name = lower(path), letters = letters_of(path);
+  std::string name = lower(path);
   std::vector<Part> named;
   if (name.find("data_batch_") != std::string::npos) named.push_back(Part::training);
   if (name.find("t10k") != std::string::npos) named.push_back(Part::test);
-  for (const std::string_view word : words(letters)) {
+  std::ranges::replace_if(
+      name, [](unsigned char letter) { return std::isalpha(letter) == 0; }, ' ');
+  for (const std::string_view word : words(name)) {
     if (const auto found = part_words.find(word); found != part_words.end()) named.push_back(found->second);
   }
   return named;
@@ -48,17 +43,8 @@ std::vector<Part> first_of_each(const std::vector<std::vector<Part>>& named) {
 bool has_training(const std::vector<Part>& parts) { return std::ranges::count(parts, Part::training) > 0; }
 
 std::vector<Part> by_words(const std::vector<std::string_view>& names) {
-  const auto file_of = [](std::string_view name) { return name.substr(name.rfind('/') + 1); };
-  const bool all_files_say =
-      std::ranges::none_of(names, [&](std::string_view name) { return parts_named_by(file_of(name)).empty(); });
-  std::vector<std::vector<Part>> named;
-  for (const std::string_view name : names) {
-    // Among files that say nothing, train_00/blood_test.txt goes by its folder, and train_00/test.txt does not.
-    const std::string_view file = file_of(name), folder = name.substr(0, name.size() - file.size());
-    const bool by_folder = !all_files_say && !parts_named_by(folder).empty() &&
-                           words(letters_of(file.substr(0, file.find('.')))).size() > 1;
-    named.push_back(parts_named_by(by_folder ? folder : name));
-  }
+  std::vector<std::vector<Part>> named(names.size());
+  std::ranges::transform(names, named.begin(), parts_named_by);
   std::vector<Part> by_first_word = first_of_each(named);
   if (has_training(by_first_word)) return by_first_word;
   // The first words may belong to the data's own name, as in code_eval_train and code_eval_test.
@@ -93,8 +79,12 @@ std::vector<Part> part_of_each(const std::vector<std::string_view>& names) {
   std::vector<std::string_view> below = names;
   std::vector<Part> parts = take_folders(below);
   if (!has_training(parts)) return by_words(names);
+  if (std::ranges::count(parts, Part::training) < std::ssize(parts)) return parts;
   // Several training folders count as one.
-  return std::ranges::count(parts, Part::training) < std::ssize(parts) ? parts : part_of_each(below);
+  std::vector<std::string_view> files = below;
+  for (std::string_view& file : files) file.remove_prefix(file.rfind('/') + 1);
+  parts = by_words(files);
+  return has_training(parts) ? parts : part_of_each(below);
 }
 
 std::vector<std::string_view> below_shared_folder(const std::vector<std::string>& paths) {

@@ -98,7 +98,8 @@ def test_several_training_folders_are_taken_whole(read, tmp_path, data):
         (["code_eval/train/a", "wiki/train/b"], ["code_eval/test/a", "wiki/test/b"]),
         (["de/train/train", "en/train/train"], ["de/train/valid", "en/train/valid"]),
         (["de/train/train/a", "en/train/train/a"], ["de/train/val/a", "en/train/val/a"]),
-        (["train_00/apple", "train_00/blood_test", "train_01/dev_patel"], []),
+        (["a_train/data", "b_train/train-00000-of-00001"], ["b_train/validation-00000-of-00001"]),
+        (["de/train/code_eval/train", "en/train/train"], ["de/train/code_eval/test", "en/train/test"]),
     ],
 )
 def test_held_out_text_is_told_across_folders(read, tmp_path, taken, held_out):
