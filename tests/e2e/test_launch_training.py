@@ -33,8 +33,9 @@ for step in range(60):
     optimizer.zero_grad()
     ((model(x) - x.sum(1, keepdim=True)) ** 2).mean().backward()
     optimizer.step()
-print("weights", dist.get_world_size(), *model.module.weight[0].tolist())
+print("weights", dist.get_world_size(), *model.module.weight[0].tolist(), flush=True)
 dist.destroy_process_group()
+os._exit(0)  # PyTorch can abort as the interpreter ends, with or without a launcher
 """
 
 DEEPSPEED = """

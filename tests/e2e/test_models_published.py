@@ -68,7 +68,7 @@ def test_a_published_model_before_and_after_fine_tuning(train_on_cpu, read, peer
     generates = "bert" not in name
     flags |= {"sample": PROMPT, "sample_tokens": 12} if generates else {}
     result = train_on_cpu(CONFIG, steps=2, eval_data=data, export=export, **flags)
-    assert "warning" not in result.output
+    assert result.output.count("warning") == 1 and "is also trained on" in result.output
     assert_same_score(result.metrics[-1], peer("score", export, samples))
     if generates:
         assert result.output.endswith(PROMPT + peer("continue", export, PROMPT) + "\n")
